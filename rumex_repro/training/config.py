@@ -38,6 +38,9 @@ class Parameters(BaseModel, extra="forbid", frozen=True):
     recipe: Literal["paper"] = Field("paper", description="The paper's training.")
     epochs: int = Field(90, ge=1, le=10_000, description="Number of epochs.")
     epoch_tiles: int | None = Field(None, ge=1, description="Most source tiles in an epoch. Default: all.")
+    score_target: Literal["every_epoch", "chosen_epoch"] | None = Field(
+        None, description="When to score the target. Default: every_epoch."
+    )
     batch_size: int = Field(32, ge=2, le=65_536, description="Tiles in a step, from each domain.")
     learning_rate: Rate = Field(1e-3, description="Step size of the heads.")
     backbone_learning_rate: Rate | None = Field(None, description="Default: 1e-4; unfrozen ViT: 1e-5.")

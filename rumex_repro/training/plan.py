@@ -101,9 +101,10 @@ def plan_run(config: Config, data: RunData | None = None) -> Plan:
 
     content = _weights_digest(weights, weights.stat().st_ctime_ns) if weights else f"{RANDOM} {config.seed}"
     described = data.describe()
+    unsaid = {"score_target"} if config.score_target == "every_epoch" else set()  # The same run as with None.
     identity = digest(
         RESULTS_VERSION,
-        config.model_dump(exclude=_NOT_IN_IDENTITY, exclude_none=True),
+        config.model_dump(exclude=_NOT_IN_IDENTITY | unsaid, exclude_none=True),
         timm_name(config.backbone),
         content,
         described["source"]["digest"],

@@ -110,6 +110,7 @@ def fit(trainer: Trainer, folder: Path) -> list[dict[str, float]]:
     )
     progress = load_checkpoint(checkpoint, method) if checkpoint.exists() else Progress()
     done, recorded, validation = len(progress.history), tiles.split != "train", tiles.split == "validation"
+    each_epoch = validation if trainer.config.score_target == "chosen_epoch" else recorded
     with progress_bar(
         "Training", total=epochs * trainer.steps, initial=done * trainer.steps, unit="step"
     ) as bar:
@@ -117,7 +118,7 @@ def fit(trainer: Trainer, folder: Path) -> list[dict[str, float]]:
             started = time.perf_counter()
             log = trainer.train_epoch(epoch, bar)
             require_live_adapters(method.network.backbone)
-            scores = trainer.score(recorded & (tiles.label != UNCLEAR))
+            scores = trainer.score(each_epoch & (tiles.label != UNCLEAR))
             write_scores(folder, epoch, scores[recorded])
             f1 = tile_metrics(tiles.label[validation], scores[validation], THRESHOLD)["f1"]
             seconds = time.perf_counter() - started
