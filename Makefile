@@ -12,6 +12,8 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# The speed benchmark's baseline. It asks for the OpenCV with windows, which would overwrite our headless one.
+	.venv/bin/pip install --quiet --constraint constraints.txt --no-deps sahi
 	touch $@
 
 test: lint  ## Every check that CI runs

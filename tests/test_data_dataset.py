@@ -102,6 +102,13 @@ def test_an_export_named_after_its_flight_finds_it(tmp_path):
     assert positives(tmp_path) == ["images/north/a.png:0,0", "images/south/a.png:40,20"]
 
 
+@pytest.mark.parametrize("writer", WRITERS)
+def test_an_excluded_image_takes_its_annotations_with_it(tmp_path, writer):
+    write_scene(tmp_path, {"a.png": [LEFT], "b.png": [RIGHT]}, writer)
+    put(tmp_path / "dataset.toml", 'exclude = ["b.png"]')
+    assert [name.rpartition("/")[2] for name in positives(tmp_path)] == ["a.png:0,0"]
+
+
 def test_two_annotations_of_one_image_must_agree(tmp_path):
     yolo(write_scene(tmp_path, {"a.png": [LEFT]}), {"a.png": [LEFT]})
     assert len(load_dataset(tmp_path).plants) == 1

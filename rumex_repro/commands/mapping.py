@@ -60,6 +60,15 @@ def map_command(
         bool, Option("--as-photos", help="Ignore tags and coordinates: results in pixels.")
     ] = False,
     mm_per_pixel: Annotated[float | None, Option(help="Ground resolution of plain photos.")] = None,
+    fast: Annotated[
+        bool, Option("--fast", help="Let a tiny network dismiss plain grass. It may miss a few plants.")
+    ] = False,
+    teach_on: Annotated[
+        Path | None, Option(help="Images like the flight's, for --fast to learn from. Default: the flight.")
+    ] = None,
+    screen_weights: Annotated[
+        str | None, Option(help="A .safetensors file for the network of --fast. Default: the download.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the map's record as JSON.")] = False,
 ) -> None:
     """Map the Rumex in a flight. If it is interrupted, the same command goes on where it stopped."""
@@ -82,6 +91,9 @@ def map_command(
         "position_error": position_error,
         "as_photos": as_photos,
         "mm_per_pixel": mm_per_pixel,
+        "fast": fast,
+        "teach_on": teach_on,
+        "screen_weights": screen_weights,
     }
     scorer = load_model(model)
     if check or out is None:

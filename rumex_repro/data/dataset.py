@@ -152,7 +152,7 @@ def survey(folder: Path | str, tile: int | None = None) -> tuple[Dataset, Findin
     if contents.top not in (None, contents.root.resolve()):
         findings.notes[f"Images read by the dataset.toml in {contents.top}"] = len(contents.images)
     if contents.excluded:
-        findings.notes["Files excluded"] = contents.excluded
+        findings.notes["Files excluded"] = len(contents.excluded)
     annotations = pair_annotations(contents, findings)
     classes = {} if annotations else class_folders(contents)
     sizes = _sizes(contents, findings)

@@ -17,6 +17,7 @@ from shapely.geometry.base import BaseGeometry
 
 from .annotations import Annotation, Findings, Shape
 from .formats import read_annotations
+from .images import IMAGE_SUFFIXES
 from .layout import Contents
 from .matching import ImageIndex, image_stem
 from .settings import Settings, plain
@@ -67,6 +68,7 @@ def _annotations(contents: Contents, findings: Findings) -> Iterator[tuple[str, 
 def pair_annotations(contents: Contents, findings: Findings) -> dict[str, list[Annotation]]:
     """The annotations of each image that has any."""
     index, paired = ImageIndex(contents.images), defaultdict(list)
+    excluded = ImageIndex(path for path in contents.excluded if Path(path).suffix.lower() in IMAGE_SUFFIXES)
     for path, annotation in _annotations(contents, findings):
         images = index.find(path, annotation.names, annotation.hints)
         case = f"{annotation.names[0].lstrip('/')} in {path}"
@@ -77,6 +79,8 @@ def pair_annotations(contents: Contents, findings: Findings) -> dict[str, list[A
                 "Move each annotation file into the folder of its images, or give the images distinct names."
             )
             findings.add("Annotations that fit several images", cure, f"{case}: {' or '.join(images[:3])}")
+        elif excluded.find(path, annotation.names, annotation.hints):
+            findings.notes["Annotations of excluded images"] += 1
         elif contents.settings.missing_images == "ignore":
             findings.notes["Annotations without an image, ignored"] += 1
         else:

@@ -59,7 +59,7 @@ _MASKS = ["SegmentationClass", "SegmentationObject"]  # VOC stores these as imag
 
 @dataclass
 class Contents:
-    """The images and other files under `root`, as relative POSIX paths, and the count of those excluded.
+    """The images and other files under `root`, as relative POSIX paths, and those that are excluded.
 
     `top` is the folder of the dataset.toml, which is `root` or above it, or None if there is none.
     """
@@ -69,7 +69,7 @@ class Contents:
     top: Path | None
     images: list[str]
     others: list[str]
-    excluded: int
+    excluded: list[str]
 
     def places(self, folders: set[str]) -> dict[str, tuple[str, str]]:
         """Domain and sequence for each of `folders`, which are relative to `root`."""
@@ -124,4 +124,6 @@ def list_contents(folder: Path) -> Contents:
     if above != ".":  # what is held out of the whole data set need not be in this part
         names = [plain(name).removeprefix(f"{plain(above)}/") for name in settings.validation]
         settings.validation = [name for name in names if any(lies_in(image, name) for image in pictures)]
-    return Contents(root, settings, top, sorted(pictures), sorted(kept - pictures), len(inside) - len(kept))
+    return Contents(
+        root, settings, top, sorted(pictures), sorted(kept - pictures), sorted(set(inside) - kept)
+    )

@@ -16,6 +16,7 @@ from pathlib import Path
 from .annotations import Findings
 from .dataset import Dataset
 from .images import load_image
+from .store import usable_cores
 from ..errors import InputError
 from ..progress import progress_bar
 from ..storage import cache_folder, digest, file_digest, locked, read_json, write_json
@@ -55,9 +56,7 @@ def digest_images(root: Path, images: Iterable[str], findings: Findings) -> dict
 
     digests = {}
     # Pillow and hashlib release the interpreter's lock. The cap bounds the frames in memory.
-    workers = min(
-        8, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    workers = min(8, usable_cores())
     progress = progress_bar("Checking pixels", total=len(images), unit="image")
     with locked(folder), ThreadPoolExecutor(workers) as pool, progress:
         with suppress(InputError):  # absent or damaged: check again

@@ -21,6 +21,7 @@ from ..errors import InputError
 from .fusion import Grid, plan_grid, write_patches, write_raster
 from .ground import WGS84, reproject
 from .maps import FORMAT, TILE_COLUMNS, FieldMap, MapRecord, load_map, trace
+from .mosaic import is_mosaic
 from .report import overlay, write_report
 from .scan import VERSION, Part, Scorer, parts, scan, seconds_a_tile, stored_scores
 from .shots import Progress, Settings, Shot, Survey, quietly
@@ -46,6 +47,11 @@ class Plan:
     settings: Settings
     threshold: float
     identity: str
+    scorer: Scorer  # the model, or in a fast scan the model behind its screen
+
+    def teach(self, progress: Progress = quietly) -> list[str]:
+        """Teach the screen of a fast scan, which must come before the scan. Returns what came of it."""
+        return [self.scorer.teach(progress)] if hasattr(self.scorer, "teach") else []
 
     def describe(self, model: Scorer) -> list[str]:
         """What was found and how long the scan will take, in sentences."""
@@ -57,10 +63,34 @@ class Plan:
         lines += [f"Skipping {name}: {reason}" for name, reason in found.skipped.items()]
         if found.turned:
             lines.append(f"The yaw was 180° wrong, and is corrected, in {len(found.turned)} of the frames.")
+        if self.scorer is not model:
+            lines.append("A fast scan takes less than the time below, unless its screen cannot be taught.")
         return [
             *lines,
             f"{left:,} of {tiles:,} tiles are left to score, in about {timedelta(seconds=seconds)}.",
         ]
+
+# %% ../../nbs/field/13_mapping.ipynb #bcd84e02
+_OF_THE_SCREEN = {"fast", "teach_on", "screen_weights"}  # These count through the scorer's digest.
+
+
+def _scorer(model: Scorer, found: Survey, settings: Settings, threshold: float, progress: Progress) -> Scorer:
+    if not settings.fast:
+        return model
+    from rumex_repro.field.screening import screened  # It loads torch, which a stand-in scorer does without.
+
+    images = found.images
+    if settings.teach_on:
+        tile = int(np.median([image.tile for image in images]))
+        plain = Settings(
+            tile=tile, as_photos=not (settings.teach_on.is_file() and is_mosaic(settings.teach_on))
+        )
+        images = survey(settings.teach_on, model.card, plain, progress).images
+    lessons = [part for image in images for part in parts(model, image)]
+    scorer = screened(model, lessons, not settings.teach_on, threshold, settings.screen_weights)
+    if scorer is None:
+        found.notes.append("Scanned in full: the flight is too small for teaching a screen to pay.")
+    return scorer or model
 
 
 def plan_map(model: Scorer, flight: Path | str, progress: Progress = quietly, **options: Any) -> Plan:
@@ -70,15 +100,18 @@ def plan_map(model: Scorer, flight: Path | str, progress: Progress = quietly, **
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(f"--{str(problem['loc'][0]).replace('_', '-')}: {problem['msg']}.") from None
+    if not settings.fast and (settings.teach_on or settings.screen_weights):
+        raise InputError("--teach-on and --screen-weights go with --fast.")
     found = survey(flight, model.card, settings, progress)
     threshold = float(settings.threshold or model.card.threshold)
-    stated = settings.model_dump() | {"terrain": settings.terrain and file_digest(settings.terrain)}
+    scorer = _scorer(model, found, settings, threshold, progress)
+    stated = settings.model_dump(exclude=_OF_THE_SCREEN)
+    stated |= {"terrain": settings.terrain and file_digest(settings.terrain), "threshold": threshold}
     images = [(image.name, image.digest, image.tile) for image in found.images]
-    identity = digest(VERSION, model.digest, images, sorted(found.skipped), stated | {"threshold": threshold})
-    todo = [part for image in found.images for part in parts(model, image)]
-    return Plan(
-        found, todo, plan_grid(found.images, found.crs) if found.crs else None, settings, threshold, identity
-    )
+    identity = digest(VERSION, scorer.digest, images, sorted(found.skipped), stated)
+    todo = [part for image in found.images for part in parts(scorer, image)]
+    grid = plan_grid(found.images, found.crs) if found.crs else None
+    return Plan(found, todo, grid, settings, threshold, identity, scorer)
 
 # %% ../../nbs/field/13_mapping.ipynb #6f038d0b
 def _check_folder(out: Path, identity: str = "") -> None:
@@ -115,13 +148,13 @@ def _tile_table(model: Scorer, image: Shot, crs: str | None) -> pd.DataFrame:
     return pd.DataFrame(dict(zip(TILE_COLUMNS, columns, strict=True)))
 
 
-def _write_tiles(folder: Path, model: Scorer, plan: Plan) -> tuple[dict[str, int], pd.DataFrame]:
+def _write_tiles(folder: Path, plan: Plan) -> tuple[dict[str, int], pd.DataFrame]:
     """Write `tiles.csv`, and photos' overlays. Returns the count for each image, and the flagged tiles."""
     counts, flagged = {}, []
     with (folder / "tiles.csv").open("w", encoding="utf-8-sig", newline="") as file:
         file.write(",".join(TILE_COLUMNS) + "\n")
         for image in plan.survey.images:
-            table = _tile_table(model, image, plan.survey.crs)
+            table = _tile_table(plan.scorer, image, plan.survey.crs)
             if table.empty:
                 continue
             name = image.name if image.name[0].isalnum() else f"./{image.name}"
@@ -140,7 +173,8 @@ def _write_tiles(folder: Path, model: Scorer, plan: Plan) -> tuple[dict[str, int
 # %% ../../nbs/field/13_mapping.ipynb #fb0a8d35
 def _write_outputs(folder: Path, model: Scorer, plan: Plan, identity: str, model_folder: Path | None) -> None:
     found, grid = plan.survey, plan.grid
-    counts, flagged = _write_tiles(folder, model, plan)
+    counts, flagged = _write_tiles(folder, plan)
+    paths = {name: str(path.resolve()) for name, path in plan.settings if isinstance(path, Path)}
     resolutions = [image.mm_per_pixel for image in found.images if image.mm_per_pixel]
     record = MapRecord(
         identity=identity,
@@ -149,8 +183,7 @@ def _write_outputs(folder: Path, model: Scorer, plan: Plan, identity: str, model
         flight_digest=digest([(image.name, image.digest) for image in found.images]),
         model=model.digest,
         model_folder=str(model_folder.resolve()) if model_folder else None,
-        options=plan.settings.model_dump(mode="json", exclude_defaults=True)
-        | ({"terrain": str(plan.settings.terrain.resolve())} if plan.settings.terrain else {}),
+        options=plan.settings.model_dump(mode="json", exclude_defaults=True) | paths,
         doubts=_doubts(model.card),
         threshold=plan.threshold,
         images=len(counts),
@@ -166,7 +199,7 @@ def _write_outputs(folder: Path, model: Scorer, plan: Plan, identity: str, model
     )
     ground = None
     if grid:
-        write_raster(folder / "map.tif", grid, found.images, partial(stored_scores, model))
+        write_raster(folder / "map.tif", grid, found.images, partial(stored_scores, plan.scorer))
         seen = trace(folder / "map.tif", 0)
         patches, peaks = write_patches(folder / "patches.geojson", folder / "map.tif", grid, plan.threshold)
         record.crs, record.cell_m, record.patches = grid.crs, grid.cell, len(patches)
@@ -203,7 +236,11 @@ def map_flight(
         require_free_disk(out, 400 * sum(len(part.corners) for part in plan.parts), "The map")
         if log:
             log("\n".join(plan.describe(model)))
-        failed = scan(model, plan.parts, progress)
+        for note in plan.teach(progress):
+            plan.survey.notes.append(note)
+            if log:
+                log(note)
+        failed = scan(plan.scorer, plan.parts, progress)
         for path, reason in failed.items():
             plan.survey.skip(path, reason)
         identity = plan.identity + digest([part.file.exists() for part in plan.parts])

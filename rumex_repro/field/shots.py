@@ -41,6 +41,9 @@ class Settings(BaseModel):
     position_error: Annotated[float, Field(ge=0, le=100)] | None = None
     as_photos: bool = False
     mm_per_pixel: Positive | None = None
+    fast: bool = False
+    teach_on: Path | None = None
+    screen_weights: str | None = None
 
 # %% ../../nbs/field/06_shots.ipynb #4352c466
 @dataclass(frozen=True)

@@ -63,6 +63,13 @@ class Vanilla:
         """The network that this method trains, given the number of source domains."""
         return Network(backbone)
 
+    def pace(self, share: float) -> None:
+        """Take the next steps at `share` of the rates."""
+        for group, rate in zip(
+            self.optimiser.param_groups, [self.rates.head, self.rates.backbone], strict=True
+        ):
+            group["lr"] = share * rate
+
     def descend(self, loss: Tensor, only: Iterable[Tensor] | None = None) -> None:
         """One step down `loss`, for all trainable parameters or `only` some."""
         self.optimiser.zero_grad()

@@ -7,6 +7,7 @@ __all__ = ['BackboneSpec', 'blueprint', 'backbone_spec', 'precision', 'Backbone'
 # %% ../../nbs/models/02_backbones.ipynb #987fdf9f
 import inspect
 import math
+import os
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -54,6 +55,10 @@ def backbone_spec(backbone: str, input_size: int) -> BackboneSpec:
     )
 
 # %% ../../nbs/models/02_backbones.ipynb #a1f37780
+if Path("/sys/kernel/mm/transparent_hugepage").exists():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Read when torch first allocates.
+
+
 def precision(device: torch.device) -> torch.dtype:
     """The type that a backbone computes in on `device`."""
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)

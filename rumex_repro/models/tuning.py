@@ -5,6 +5,7 @@ __all__ = ['blocks', 'trainable_parameters', 'unfreeze_blocks', 'add_lora', 'mer
            'require_tunable']
 
 # %% ../../nbs/models/03_tuning.ipynb #9fb86c6c
+import math
 from typing import Any
 
 from torch import nn
@@ -40,15 +41,16 @@ def _projections(net: Any) -> list[str]:
     ]
 
 
-def add_lora(backbone: Backbone, rank: int) -> None:
-    """Put an adapter of `rank` on every attention block."""
+def add_lora(backbone: Backbone, rank: int, share: float = 1) -> None:
+    """Put an adapter of `rank` on every attention block, or on the last `share` of them."""
     from peft import LoraConfig, get_peft_model  # Seconds to import, and only LoRA needs it.
 
     for module in backbone.net.modules():
         # Otherwise timm's DINOv3 models with a qkv bias read the weight directly, and bypass the adapter.
         if hasattr(module, "qkv_bias_separate"):
             module.qkv_bias_separate = True
-    settings = LoraConfig(r=rank, lora_alpha=rank, target_modules=_projections(backbone.net))
+    names = _projections(backbone.net)
+    settings = LoraConfig(r=rank, lora_alpha=rank, target_modules=names[-math.ceil(share * len(names)) :])
     backbone.net = get_peft_model(backbone.net, settings)
 
 

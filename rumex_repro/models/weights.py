@@ -39,12 +39,12 @@ def timm_name(backbone: str) -> str:
 RANDOM = "random"
 
 
-def weights_file(backbone: str, weights: str | None = None) -> Path | None:
+def weights_file(backbone: str, weights: str | None = None, option: str = "weights") -> Path | None:
     """The file that `weights` names, None for `"random"`, or by default the download for `backbone`."""
     if weights == RANDOM:
         return None
     if weights is None:
-        return _download(backbone)
+        return _download(backbone, option)
     path = Path(weights).expanduser()
     if not path.is_file():
         raise InputError(f"The weights file {path} does not exist.")
@@ -56,9 +56,9 @@ def weights_file(backbone: str, weights: str | None = None) -> Path | None:
     return path
 
 # %% ../../nbs/models/01_weights.ipynb #eb2c320f
-def _download(backbone: str) -> Path:
+def _download(backbone: str, option: str) -> Path:
     published = timm.get_pretrained_cfg(timm_name(backbone))
-    cure = "Get its weights as a .safetensors file, and name that in the `weights` parameter."
+    cure = f"Get its weights as a .safetensors file, and name that in the `{option}` parameter."
     if published is None or not published.hf_hub_id:
         raise InputError(f"timm has no pretrained weights for {backbone}. {cure}")
     cached = try_to_load_from_cache(published.hf_hub_id, "model.safetensors")

@@ -34,16 +34,20 @@ class Parameters(BaseModel, extra="forbid", frozen=True):
     lora_rank: int = Field(0, ge=0, le=1024, description="Rank of the LoRA adapters; 0 for none.")
     source: Path | None = Field(None, description="The data set to learn from.")
     target: Path | None = Field(None, description="The data set to score on.")
-    input_size: int | None = Field(None, ge=16, le=4096, description="Network's pixels. Default: the tile's.")
-    recipe: Literal["paper"] = Field("paper", description="The paper's training.")
-    epochs: int = Field(90, ge=1, le=10_000, description="Number of epochs.")
+    input_size: int | None = Field(
+        None, ge=16, le=4096, description="Network's pixels. Default: the tile's; fast: half."
+    )
+    recipe: Literal["paper", "fast"] = Field("paper", description="The paper's training, or fast.")
+    epochs: int | None = Field(None, ge=1, le=10_000, description="Number of epochs. Default: 90; fast: 2.")
     epoch_tiles: int | None = Field(None, ge=1, description="Most source tiles in an epoch. Default: all.")
     score_target: Literal["every_epoch", "chosen_epoch"] | None = Field(
-        None, description="When to score the target. Default: every_epoch."
+        None, description="When to score the target: every_epoch (the default, but for fast) or chosen_epoch."
     )
     batch_size: int = Field(32, ge=2, le=65_536, description="Tiles in a step, from each domain.")
     learning_rate: Rate = Field(1e-3, description="Step size of the heads.")
-    backbone_learning_rate: Rate | None = Field(None, description="Default: 1e-4; unfrozen ViT: 1e-5.")
+    backbone_learning_rate: Rate | None = Field(
+        None, description="Default: 1e-4; unfrozen ViT: 1e-5; fast LoRA: 2e-3."
+    )
     moment_weight: Weight | None = Field(
         None, description=f"λ of the moment distance. Default: {MOMENT_WEIGHT}."
     )

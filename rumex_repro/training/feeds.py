@@ -5,7 +5,6 @@ __all__ = ['source_streams', 'steps_per_epoch', 'draw_steps', 'Feed', 'ViewFeed'
 
 # %% ../../nbs/training/06_feeds.ipynb #4fc2f678
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from ..data.store import StoredTiles, stream_tiles
+from ..data.store import StoredTiles, stream_tiles, usable_cores
 from ..data.views import Views
 from ..methods.vanilla import Needs
 from ..models.backbones import Backbone, inference_batch
@@ -107,5 +106,5 @@ def open_feed(
         return Feed(cached_features(tiles, backbone, weights_digest), scoring_batch=4096)
     on_gpu = backbone.mean.is_cuda
     if workers is None:
-        workers = min(8, os.cpu_count() or 1) if on_gpu else 0
+        workers = min(8, usable_cores()) if on_gpu else 0
     return Feed(StoredTiles(tiles, backbone.spec.input_size), inference_batch(backbone), workers, on_gpu)

@@ -17,6 +17,7 @@ from ..models.weights import RANDOM, timm_name, weights_file
 from ..storage import digest, file_digest, read_json, write_json
 from .config import MOMENT_METHODS, MOMENT_WEIGHT, Config
 from .data import RunData, choose_data, load_run_data
+from .fast import ADAPTER_RATE, fast_epochs, fast_input_size
 from .records import CHECKPOINT, RECORD_FORMAT
 
 # %% ../../nbs/training/04_plan.ipynb #c7429308
@@ -28,6 +29,14 @@ def with_defaults(config: Config) -> Config:
     require_tunable(config.backbone, unfreeze, config.lora_rank)
     if unfreeze or config.lora_rank:
         defaults["backbone_learning_rate"] = 1e-5 if unfreeze and hasattr(net, "patch_embed") else 1e-4
+    if config.recipe == "fast" and (unfreeze or config.lora_rank):
+        defaults["score_target"] = "chosen_epoch"  # Its epochs depend on the data, and come later.
+        if config.lora_rank:
+            defaults["backbone_learning_rate"] = ADAPTER_RATE
+    else:
+        defaults["epochs"] = 90
+        if config.score_target == "every_epoch":  # The same run as with None, so it gets the same identity.
+            config = config.model_copy(update={"score_target": None})
     if moments:
         defaults["moment_weight"] = MOMENT_WEIGHT
     if config.method == "robust":  # It is solved in one pass, which a second could not improve on.
@@ -96,18 +105,20 @@ def plan_run(config: Config, data: RunData | None = None) -> Plan:
     source, target, _ = choose_data(config.source, config.target)
     weights = weights_file(config.backbone, config.weights)
     data = data or load_run_data(source, target)
-    input_size = config.input_size or data.source.tile
-    config = config.model_copy(update={"source": source, "target": target, "input_size": input_size})
+    tile, tiles = data.source.tile, len(data.rows("train"))
+    from_data = {
+        "input_size": config.input_size or (fast_input_size(tile) if config.recipe == "fast" else tile),
+        "epochs": config.epochs or fast_epochs(min(tiles, config.epoch_tiles or tiles)),
+    }
+    config = config.model_copy(update={"source": source, "target": target, **from_data})
 
     content = _weights_digest(weights, weights.stat().st_ctime_ns) if weights else f"{RANDOM} {config.seed}"
-    described = data.describe()
-    unsaid = {"score_target"} if config.score_target == "every_epoch" else set()  # The same run as with None.
     identity = digest(
         RESULTS_VERSION,
-        config.model_dump(exclude=_NOT_IN_IDENTITY | unsaid, exclude_none=True),
+        config.model_dump(exclude=_NOT_IN_IDENTITY, exclude_none=True),
         timm_name(config.backbone),
         content,
-        described["source"]["digest"],
-        described["target"]["digest"],
+        data.description["source"]["digest"],
+        data.description["target"]["digest"],
     )
     return Plan(config, data, weights, content, identity)

@@ -22,11 +22,13 @@ from ..methods.moment_matching import M2S2DA, M3SDABeta
 from ..methods.robust import Robust
 from ..methods.vanilla import Batch, Rates, Vanilla
 from ..models.backbones import Backbone, backbone_spec, load_weights, pick_device
+from ..models.memory import recompute_if_short
 from ..models.network import require_finite
 from ..models.tuning import add_lora, require_live_adapters, unfreeze_blocks
 from ..progress import progress_bar
 from .checkpoint import Progress, learned_state, load_checkpoint, save_checkpoint
 from .config import Config
+from .fast import ADAPTED_SHARE, flip_and_turn, rate_share
 from .feeds import Feed, ViewFeed, draw_steps, source_streams, steps_per_epoch
 from .records import CHECKPOINT, scores_path, write_scores
 
@@ -49,9 +51,12 @@ def build_method(config: Config, weights: Path | None, domains: int) -> Vanilla:
     if config.unfreeze:
         unfreeze_blocks(backbone, config.unfreeze)
     if config.lora_rank:
-        add_lora(backbone, config.lora_rank)
+        add_lora(backbone, config.lora_rank, ADAPTED_SHARE if config.recipe == "fast" else 1)
     kind = METHODS[config.method]
     network = kind.build(backbone, domains).to(pick_device(config.device))
+    if backbone.mean.is_cuda and not backbone.frozen:
+        streams = (domains if kind.needs.domains else 1) + kind.needs.target
+        recompute_if_short(backbone, streams * config.batch_size, free=torch.cuda.mem_get_info()[0])
     return kind(
         network, Rates(config.learning_rate, config.backbone_learning_rate or 0, config.moment_weight or 0)
     )
@@ -70,17 +75,28 @@ class Trainer:
         self.sources = source_streams(self.tiles, self.method.needs)
         self.targets = [np.flatnonzero(self.tiles.split == "target")] if self.method.needs.target else []
         self.steps = steps_per_epoch(self.sources, self.config.batch_size, self.config.epoch_tiles)
+        self.fast = self.config.recipe == "fast" and not self.method.network.backbone.frozen
+        assert self.config.epochs is not None
+        self.epochs = self.config.epochs
+
+    def draw_epoch(self, epoch: int) -> tuple[int, np.ndarray]:
+        """The seed of an epoch's dropout and augmentation, and the rows of each of its steps."""
+        random = np.random.default_rng([self.config.seed, epoch])
+        seed = int(random.integers(2**63))
+        return seed, draw_steps(self.sources + self.targets, self.steps, self.config.batch_size, random)
 
     def train_epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
         """Train for one epoch, and return the mean of all that the method logs."""
-        random, size = np.random.default_rng([self.config.seed, epoch]), self.config.batch_size
-        torch.manual_seed(int(random.integers(2**63)))
-        steps = draw_steps(self.sources + self.targets, self.steps, size, random)
+        (seed, steps), size = self.draw_epoch(epoch), self.config.batch_size
+        torch.manual_seed(seed)
         labels = torch.tensor(self.tiles.label.to_numpy(np.int64)[steps[:, : size * len(self.sources)]])
         labels = labels.to(self.method.network.backbone.mean.device)
         totals: Counter[str] = Counter()
         self.method.network.train()
-        for inputs, step_labels in zip(self.feed.batches(steps), labels, strict=True):
+        for step, (inputs, step_labels) in enumerate(zip(self.feed.batches(steps), labels, strict=True)):
+            if self.fast:
+                self.method.pace(rate_share((epoch - 1) * self.steps + step, self.epochs * self.steps))
+                inputs = flip_and_turn(inputs.to(labels.device, non_blocking=True))
             batches = inputs.split(size)
             sources = list(map(Batch, batches, step_labels.split(size)))
             log = self.method.step(sources, batches[-1] if self.targets else None)
@@ -102,12 +118,7 @@ class Trainer:
 # %% ../../nbs/training/08_trainer.ipynb #07f70dcd
 def fit(trainer: Trainer, folder: Path) -> list[dict[str, float]]:
     """Train, or go on training, the run in `folder`. Leaves the chosen weights, and returns the log."""
-    method, tiles, epochs, checkpoint = (
-        trainer.method,
-        trainer.tiles,
-        trainer.config.epochs,
-        folder / CHECKPOINT,
-    )
+    method, tiles, epochs, checkpoint = trainer.method, trainer.tiles, trainer.epochs, folder / CHECKPOINT
     progress = load_checkpoint(checkpoint, method) if checkpoint.exists() else Progress()
     done, recorded, validation = len(progress.history), tiles.split != "train", tiles.split == "validation"
     each_epoch = validation if trainer.config.score_target == "chosen_epoch" else recorded

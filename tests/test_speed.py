@@ -1,0 +1,28 @@
+"""The benchmark at toy size. It must agree with its baselines; its times prove nothing here."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def tables(repository, tmp_path_factory):
+    path = tmp_path_factory.mktemp("speed") / "tables.json"
+    subprocess.run([sys.executable, "-m", "benchmarks.speed", "--toy", "--json", path], cwd=repository, check=True)
+    return json.loads(path.read_text())
+
+
+def test_the_benchmark_agrees_with_its_baselines(tables):
+    gaps = [row["Largest score gap"] for row in tables["frozen"] + tables["paper"]]
+    assert len(gaps) == 4 and max(gaps) < 1e-5
+
+    sahi, full, fast = tables["scan"]
+    assert full["Plant recall"] > 0.5
+    assert full["Plant recall"] == pytest.approx(sahi["Plant recall"], abs=0.15)
+    assert full["False alarms"] <= sahi["False alarms"]
+    assert fast["Plant recall"] == pytest.approx(full["Plant recall"], abs=0.05)
+    assert fast["F1"] == pytest.approx(full["F1"], abs=0.05)
+
+    assert all(tables[name] for name in ("fast", "commands", "card"))
