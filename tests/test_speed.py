@@ -10,7 +10,9 @@ import pytest
 @pytest.fixture(scope="module")
 def tables(repository, tmp_path_factory):
     path = tmp_path_factory.mktemp("speed") / "tables.json"
-    subprocess.run([sys.executable, "-m", "benchmarks.speed", "--toy", "--json", path], cwd=repository, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.speed", "--toy", "--json", path], cwd=repository, check=True
+    )
     return json.loads(path.read_text())
 
 

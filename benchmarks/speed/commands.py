@@ -49,12 +49,13 @@ def call(line: str) -> float:
     program, *arguments = shlex.split(line)
     command = [Path(sys.executable).with_name(program), *arguments]
     with Stopwatch() as watch, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        if arguments[0] == "review":
-            address = process.stdout.readline().split()[-1]
-            requests.get(address, timeout=600).raise_for_status()
-            requests.post(f"{address}finish", json={}, timeout=600).raise_for_status()
+        if serves := arguments[0] == "review":
+            try:
+                requests.get(process.stdout.readline().split()[-1], timeout=600).raise_for_status()
+            finally:
+                process.terminate()
         process.communicate()
-    if process.returncode:
+    if process.returncode and not serves:
         raise subprocess.CalledProcessError(process.returncode, line)
     return watch.seconds
 

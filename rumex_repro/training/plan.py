@@ -48,7 +48,8 @@ def with_defaults(config: Config) -> Config:
 def run_name(config: Config) -> str:
     """A name for people, which tells the runs of a grid apart at a glance."""
     tuning = f"lora{config.lora_rank}" if config.lora_rank else f"unfreeze{config.unfreeze or 0}"
-    name = f"{config.backbone}-{config.method}-{tuning.replace('unfreeze0', 'frozen')}-seed{config.seed}"
+    name = f"{config.backbone}-{config.method}-{tuning.replace('unfreeze0', 'frozen')}"
+    name += f"{'-fast' * (config.recipe == 'fast')}-seed{config.seed}"
     return re.sub(r"[^\w.-]", "_", name)
 
 # %% ../../nbs/training/04_plan.ipynb #e9faaefb
