@@ -15,6 +15,7 @@ parts:
       - file: nbs/guide/spraying
       - file: nbs/guide/cluster
       - file: nbs/guide/parameters
+      - file: nbs/guide/speed
       - file: nbs/api
   - caption: Data
     chapters:

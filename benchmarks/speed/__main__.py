@@ -39,13 +39,15 @@ def main() -> None:
 
     about = provenance(pick_device()) | {"data": "real stand-in" if options.data else "synthetic"}
     print(about, flush=True)
-    tables = {}
+    tables = {name: [] for name in options.rows or ROWS}
     with TemporaryDirectory() as scratch:
         setting = choose_setting(options.data, Path(scratch), options.toy, options.model)
         setting.empty_cache()
-        for name in options.rows or ROWS:
+        for name in tables:
             with redirect_stdout(sys.stderr):
-                tables[name] = list(ROWS[name](setting))
+                for row in ROWS[name](setting):
+                    print(row, flush=True)
+                    tables[name].append(row)
             table = pd.DataFrame(tables[name]).to_markdown(index=False, floatfmt=".4g")
             print(f"\n## {ROWS[name].__doc__}\n\n{table or 'Not measured: there is no GPU.'}", flush=True)
             if options.json:

@@ -114,12 +114,13 @@ def plan_run(config: Config, data: RunData | None = None) -> Plan:
     config = config.model_copy(update={"source": source, "target": target, **from_data})
 
     content = _weights_digest(weights, weights.stat().st_ctime_ns) if weights else f"{RANDOM} {config.seed}"
+    described = data.describe()
     identity = digest(
         RESULTS_VERSION,
         config.model_dump(exclude=_NOT_IN_IDENTITY, exclude_none=True),
         timm_name(config.backbone),
         content,
-        data.description["source"]["digest"],
-        data.description["target"]["digest"],
+        described["source"]["digest"],
+        described["target"]["digest"],
     )
     return Plan(config, data, weights, content, identity)

@@ -55,6 +55,7 @@ def provenance(device: torch.device) -> dict[str, Any]:
 def _saved_model(plan: Plan, network: Network) -> Model:
     merge_lora(network.backbone)
     source, tiles = plan.data.source, plan.data.tiles
+    described = plan.data.describe()["source"]
     card = ModelCard(
         backbone=network.backbone.spec,
         head=network.head,
@@ -63,7 +64,7 @@ def _saved_model(plan: Plan, network: Network) -> Model:
         mm_per_pixel=source.mm_per_pixel,
         threshold=THRESHOLD,
         method=plan.config.method,
-        trained_on={key: plan.data.description["source"][key] for key in ("name", "digest")},
+        trained_on={key: described[key] for key in ("name", "digest")},
         labelled_images=sorted(set(tiles.digest[tiles.split != "target"])),
     )
     return Model(card, network)
@@ -78,7 +79,7 @@ def _execute(plan: Plan) -> RunRecord:
         "identity": plan.identity,
         "config": config.model_dump(mode="json", exclude={"mlflow"}),  # A URI can hold a password.
         "trainable_parameters": trainable_parameters(method.network),
-        **plan.data.description,
+        **plan.data.describe(),
         **provenance(backbone.mean.device),
     }
     feed = open_feed(plan.data, method.needs, backbone, plan.weights_digest, config)
