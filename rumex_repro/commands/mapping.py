@@ -61,7 +61,7 @@ def map_command(
     ] = False,
     mm_per_pixel: Annotated[float | None, Option(help="Ground resolution of plain photos.")] = None,
     fast: Annotated[
-        bool, Option("--fast", help="Let a tiny network dismiss plain grass. It may miss a few plants.")
+        bool, Option("--fast", help="Let a tiny network dismiss plain grass. It misses some small plants.")
     ] = False,
     teach_on: Annotated[
         Path | None, Option(help="Images like the flight's, for --fast to learn from. Default: the flight.")

@@ -165,7 +165,7 @@ class Screened:
         self.screen, self.shift = Screen(**stored["screen"]), stored["shift"]
         return (
             f"A fast scan: the model sees only what a screen lets by ({self.screen.passed:.0%} of its "
-            "sample). Scores are estimates, and a few plants that a full scan finds may be missed."
+            "sample). Scores are estimates, and some small plants that a full scan finds will be missed."
         )
 
     def _second_look(self, tiles: list[np.ndarray], cells: Tensor) -> Prediction:
