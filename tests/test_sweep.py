@@ -190,7 +190,8 @@ def test_a_slurm_job_at_its_time_limit_is_requeued_and_resumes(grid, tmp_path, c
     wait_for(lambda: slurm("squeue", "--noheader", "--format=%T") == "PENDING")
     assert_ended([kernel])
     assert "Requeued job" in (job.logs / "slurm" / f"{number}_0_log.out").read_text()
-    slurm("scontrol", "update", f"JobId={number}", "TimeLimit=30", "StartTime=now")
+    # Slurm would wait two minutes. It refuses a start in the second in which it revoked the job's credential.
+    slurm("scontrol", "update", f"JobId={number}", "TimeLimit=30", "StartTime=now+3")
 
     result = sweep(grid, *options.split()[:-1])
     assert f"already job {number}" in result.stderr
