@@ -6,6 +6,7 @@ __all__ = ['DETECTOR_HEADS', 'Model', 'load_model']
 # %% ../../nbs/models/09_saved.ipynb #b2f16cc6
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import torch
 from safetensors.torch import load_file
 
 from ..errors import InputError, validated
-from .backbones import Backbone, precision, tile_batches
+from .backbones import Backbone, tile_batches
 from .card import MODEL_FORMAT, ModelCard, write_model
 from .detection.detector import Detector
 from .detection.stored import open_detector
@@ -46,13 +47,17 @@ class Model:
     @property
     def precision(self) -> str:
         """The type that the backbone computes in on this machine."""
-        return str(precision(self.device)).removeprefix("torch.")
+        return self.network.backbone.precision
+
+    @cached_property
+    def _encoder(self) -> Backbone:
+        return self.network.backbone.quantised()
 
     @torch.inference_mode()
     def predict(self, tiles: Iterable[np.ndarray]) -> Prediction:
         """The probability of Rumex in each of `tiles`, uint8 arrays of shape (height, width, 3)."""
         self.network.eval()
-        found = [self.network(batch) for batch in tile_batches(tiles, self.network.backbone)]
+        found = [self.network(self._encoder(batch)) for batch in tile_batches(tiles, self.network.backbone)]
         return Prediction(
             require_finite(torch.cat(found or [torch.empty(0)]), "A tile's score").cpu().numpy()
         )

@@ -13,7 +13,7 @@ import torch
 from tqdm import tqdm
 
 from ..data.store import WINDOW, stream_tiles
-from ..models.backbones import Backbone, precision, tile_batches
+from ..models.backbones import Backbone, tile_batches
 from ..models.network import require_finite
 from ..progress import progress_bar
 from ..storage import atomic, cache_folder, digest, locked, require_free_disk
@@ -30,7 +30,7 @@ def _parts(tiles: pd.DataFrame) -> list[pd.DataFrame]:
 
 
 def _part_name(part: pd.DataFrame, backbone: Backbone, weights_digest: str) -> str:
-    how = (backbone.spec.model_dump(), weights_digest, str(precision(backbone.mean.device)), timm.__version__)
+    how = (backbone.spec.model_dump(), weights_digest, f"torch.{backbone.precision}", timm.__version__)
     return digest(FEATURES_VERSION, how, part.digest.tolist(), part[WINDOW].to_numpy().tolist())
 
 
@@ -53,6 +53,7 @@ def cached_features(tiles: pd.DataFrame, backbone: Backbone, weights_digest: str
     count = sum(len(part) for _, part in missing)
     size = 4 * backbone.width * (count + len(tiles))
     require_free_disk(folder, size, "The feature cache (set RUMEX_CACHE to move it)")
+    encoder = backbone.quantised() if missing else backbone
 
     with progress_bar("Features", total=count, unit="tile") as progress:
         for path, part in missing:
@@ -61,7 +62,7 @@ def cached_features(tiles: pd.DataFrame, backbone: Backbone, weights_digest: str
                     progress.update(len(part))
                     continue
                 with atomic(path) as partial:
-                    np.save(partial, _compute(part, backbone, progress))
+                    np.save(partial, _compute(part, encoder, progress))
 
     with TemporaryFile(dir=folder) as joined:
         for path, _ in parts:

@@ -24,7 +24,6 @@ from ..evaluation.metrics import THRESHOLD
 from ..evaluation.protocol import choose_epoch
 from ..methods.method import Method
 from ..methods.registry import methods
-from ..models.backbones import precision
 from ..models.card import ModelCard
 from ..models.device import describe_device, pick_device
 from ..models.network import Network
@@ -50,7 +49,7 @@ def _commit() -> str | None:
 
 
 def provenance(device: torch.device) -> dict[str, Any]:
-    """The commit, library versions, hardware and precision of this process."""
+    """The commit, library versions and hardware of this process."""
     instructions = torch.backends.cpu.get_cpu_capability()
     cpu = f"{platform.machine()} CPU with {instructions}, threads: {torch.get_num_threads()}"
     return {
@@ -58,7 +57,6 @@ def provenance(device: torch.device) -> dict[str, Any]:
         "versions": {"rumex-repro": rumex_repro.__version__}
         | {name: version(name) for name in ("torch", "timm")},
         "hardware": torch.cuda.get_device_name(device) if device.type == "cuda" else cpu,
-        "precision": str(precision(device)).removeprefix("torch."),
     }
 
 # %% ../../nbs/training/10_run.ipynb #e4f64601
@@ -94,6 +92,7 @@ def _execute(plan: RunPlan) -> None:
         "evidence": plan.data.evidence_kind(config.evidence),
         **plan.data.description,
         **provenance(backbone.mean.device),
+        "precision": backbone.precision,
     }
     loader = open_loader(plan.data, method.needs, backbone, plan.weights_digest, config)
     shared = (

@@ -26,7 +26,7 @@ from ...errors import InputError
 from ...imagery.blank import without_blanks
 from ...imagery.scale import choose_tile
 from ...imagery.windows import DecodedImage, OpenImage, decode_image
-from ..backbones import Backbone, precision, tile_batches
+from ..backbones import Backbone, tile_batches
 from ..card import ModelCard, write_model
 from .duplicates import distinct_plants
 from .feature_map import FeatureMap, feature_map
@@ -95,7 +95,7 @@ class Detector:
     @property
     def precision(self) -> str:
         """The type that the backbone computes in on this machine."""
-        return str(precision(self.device)).removeprefix("torch.")
+        return self.backbone.precision
 
     @cached_property
     def digest(self) -> str:
