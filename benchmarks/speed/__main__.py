@@ -17,6 +17,7 @@ import pandas as pd
 
 from benchmarks.speed.card import card
 from benchmarks.speed.commands import commands
+from benchmarks.speed.prediction import prediction
 from benchmarks.speed.scanning import every_view, growth, mosaic, overlap, scan
 from benchmarks.speed.setting import choose_setting
 from benchmarks.speed.training import fast, frozen, paper
@@ -25,7 +26,7 @@ from rumex_repro.training.run import provenance
 
 ROWS = {
     row.__name__: row
-    for row in (frozen, paper, fast, scan, every_view, overlap, mosaic, growth, commands, card)
+    for row in (frozen, paper, fast, scan, every_view, overlap, mosaic, growth, prediction, commands, card)
 }
 
 
@@ -34,7 +35,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"Some of {', '.join(ROWS)}. Default: all.")
     parser.add_argument("--data", type=lambda text: Path(text).resolve(), help="The real stand-in.")
     parser.add_argument("--toy", action="store_true", help="Tiny networks, to check that all of it runs.")
-    parser.add_argument("--model", type=Path, help="The model to scan with. Default: pretrained.")
+    parser.add_argument("--model", type=Path, default="pretrained", help="The detector. Default: pretrained.")
     parser.add_argument("--json", type=Path, help="Also write the tables to this file.")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):

@@ -10,7 +10,6 @@ from unittest.mock import patch
 
 import numpy as np
 import shapely
-import torch
 from PIL import Image
 from sahi.models.base import DetectionModel
 from sahi.predict import get_sliced_prediction
@@ -21,17 +20,16 @@ from benchmarks.flight import FRAME_M, fly, judge, write_mosaic
 from benchmarks.meadows import Meadow, paste_meadow
 from benchmarks.speed.commands import call
 from benchmarks.speed.setting import Row, Setting, Stopwatch
-from rumex_repro import load_map, map_flight
+from rumex_repro import load_map, load_model, map_flight
 from rumex_repro.data.settings import PAPER_TILE
 from rumex_repro.field.maps import FieldMap
 from rumex_repro.field.scanning import scans
 from rumex_repro.field.scanning.blocks import Block, blocks_of
 from rumex_repro.imagery.images import find_images
 from rumex_repro.imagery.windows import ImageFile
-from rumex_repro.models.backbones import Backbone, backbone_spec, inference_batch, precision
+from rumex_repro.models.backbones import Backbone, backbone_spec, inference_batch
 from rumex_repro.models.card import ModelCard
 from rumex_repro.models.detection.detector import Detector
-from rumex_repro.models.device import pick_device
 from rumex_repro.models.network import Network
 from rumex_repro.models.saved import Model
 from rumex_repro.synthetic.painting import Item, paint_meadow
@@ -107,13 +105,12 @@ def _accuracy(setting: Setting, field_map: FieldMap) -> Row:
 def _mapped(setting: Setting, flight: Path, frames: float, flags: str = "", judged: bool = True) -> Row:
     """All of `rumex map` with an empty cache, beside SAHI on the pixels of so many `frames`."""
     setting.empty_cache()
-    words = shlex.join(
-        [str(setting.model or "pretrained"), str(flight), "--out", str(out := setting.folder())]
-    )
+    words = shlex.join([str(setting.model), str(flight), "--out", str(out := setting.folder())])
     with patch.dict(os.environ, RUMEX_VERDICTS=str(setting.folder())):
-        seconds, memory = call(f"rumex map {words} {flags}")
+        seconds, memory, _ = call(f"rumex map {words} {flags}")
     field_map, baseline = load_map(out), frames * _frame_seconds(setting)
     return {
+        "Precision": field_map.record.precision,
         "Images": field_map.record.images,
         "SAHI, estimated (s)": baseline,
         "Ours (s)": seconds,
@@ -126,12 +123,12 @@ def _mapped(setting: Setting, flight: Path, frames: float, flags: str = "", judg
 def scan(setting: Setting) -> Iterator[Row]:
     """Mapping a flight, from start to exit"""
     frames = _flight(setting, USUAL)
-    count, reduced = len(find_images(frames)), precision(pick_device()) != torch.float32
-    for float32 in ["", "1"] if reduced else ["1"]:
+    count, usual = len(find_images(frames)), load_model(setting.model).precision
+    for float32 in ["1"] if usual == "float32" else ["", "1"]:
         for flags in ["--fast"] if setting.toy else ["", "--fast"]:
             with patch.dict(os.environ, RUMEX_FLOAT32=float32):
                 row = _mapped(setting, frames, count, flags)
-            yield {"Scan": f"{flags or 'Default'}, {'float32' if float32 else 'bf16'}"} | row
+            yield {"Scan": flags or "Default"} | row
 
 
 def every_view(setting: Setting) -> Iterator[Row]:
@@ -145,7 +142,7 @@ def every_view(setting: Setting) -> Iterator[Row]:
         patch.object(scans, "plan_blocks", whole_frames),
         patch.object(Detector, "can_screen", False),
     ):
-        field_map = map_flight(setting.model or "pretrained", _flight(setting, USUAL), setting.folder())
+        field_map = map_flight(setting.model, _flight(setting, USUAL), setting.folder())
     yield _accuracy(setting, field_map)
 
 

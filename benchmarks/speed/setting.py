@@ -28,7 +28,7 @@ class Setting:
     scratch: Path
     real: bool
     toy: bool
-    model: Path | None
+    model: Path
 
     def network(self, backbone: str) -> dict[str, Any]:
         """The parameters that choose `backbone`, or its toy."""
@@ -58,7 +58,7 @@ class Setting:
         return copy
 
 
-def choose_setting(data: Path | None, scratch: Path, toy: bool, model: Path | None) -> Setting:
+def choose_setting(data: Path | None, scratch: Path, toy: bool, model: Path) -> Setting:
     """The real stand-in in the folder `data`, or else a synthetic meadow painted into `scratch`."""
     if data:
         return Setting(data / "ground", data / "air_pool", data / "air", scratch, True, toy, model)

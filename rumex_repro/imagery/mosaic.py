@@ -168,7 +168,7 @@ class Mosaic:
                 self._close_files()  # GDAL repeats its last error until the file is opened again
                 raise InputError(f"{piece.path} is truncated or unreadable near pixel {x}, {y}.") from None
             at = Window(left - x, top - y, *size).toslices()
-            np.copyto(pixels[at], colours, where=~seen[at][..., None])
+            pixels[at] = np.where(seen[at][..., None], pixels[at], colours) if seen[at].any() else colours
             seen[at] |= shown
         return pixels, None if seen.all() else seen
 

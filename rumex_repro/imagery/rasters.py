@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import numpy as np
 import rasterio
 from defusedxml import DefusedXmlException, ElementTree
-from rasterio.enums import ColorInterp
+from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import CRSError, RasterioIOError
 from rasterio.windows import Window
 
@@ -156,8 +157,11 @@ def read_colours(
 ) -> tuple[np.ndarray, np.ndarray]:
     """RGB pixels (height, width, 3) of a window, and the mask of those that were seen."""
     kinds = list(raster.colorinterp)
-    pixels = np.moveaxis(raster.read(bands, window=window), 0, -1)
-    seen = raster.read_masks(bands, window=window).any(axis=0)
+    pixels = np.atleast_3d(cv2.merge(list(raster.read(bands, window=window))))
+    if MaskFlags.all_valid in raster.mask_flag_enums[bands[0] - 1]:
+        seen = np.ones(pixels.shape[:2], bool)
+    else:
+        seen = raster.read_masks(bands, window=window).any(axis=0)
     if ColorInterp.alpha in kinds:  # GDAL's own mask passes over alpha where nodata is set too
         seen &= raster.read(kinds.index(ColorInterp.alpha) + 1, window=window) > 0
     if kinds[0] == ColorInterp.palette:

@@ -2,11 +2,11 @@
 
 # %% auto #0
 __all__ = ['PATCHES', 'MARGIN', 'BLOCK_TILES', 'to_ground', 'Block', 'span', 'blocks_of', 'share_out', 'middle', 'needed_frames',
-           'plan_blocks', 'Cutout', 'read_block']
+           'plan_blocks', 'Cutout', 'decode', 'read_block']
 
 # %% ../../../nbs/field/scanning/03_blocks.ipynb #b518f131
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise, product
@@ -25,6 +25,7 @@ from .territories import spare_frames, territories, without_slivers
 from ...imagery.blank import without_blanks, without_fills
 from ...imagery.flights import tile_metres
 from ...imagery.images import load_seen
+from ...imagery.mosaic import open_mosaic
 from ...imagery.windows import DecodedImage, ImageFile, OpenImage
 
 # %% ../../../nbs/field/scanning/03_blocks.ipynb #41dc42d5
@@ -144,11 +145,6 @@ class Cutout:
         return outlines & shapely.box(*block.box)
 
 # %% ../../../nbs/field/scanning/03_blocks.ipynb #c4525a6a
-@lru_cache(4)  # a thread takes the blocks of one image in a row
-def _decoded(path: Path, digest: str, factor: int) -> DecodedImage:
-    return DecodedImage(path, *load_seen(path, factor))
-
-
 def _reduced(pixels: np.ndarray, seen: np.ndarray | None, factor: int) -> tuple[np.ndarray, np.ndarray]:
     pixels = np.asarray(Image.fromarray(pixels).reduce(factor))
     return pixels, np.ones(pixels.shape[:2], bool) if seen is None else seen[::factor, ::factor]
@@ -177,20 +173,36 @@ def _by_cells(
     return pixels, seen
 
 
-def read_block(block: Block, least: float) -> Cutout:
-    """The surroundings of `block`, with `least` pixels to a window or more, less what is blank."""
-    image, unreadable = block.image, list[BaseGeometry]()
-    factor = max(each for each in (1, 2, 4, 8) if each == 1 or block.tile / each >= 0.95 * least)
+def decode(
+    path: Path, digest: str, factor: int, box: tuple[int, ...] = (), rows: int = 0
+) -> tuple[DecodedImage, BaseGeometry]:
+    """A photo, or a `box` of a mosaic in strips of `rows`, and what is unreadable. `digest` is for caches."""
+    if not box:
+        return DecodedImage(path, *load_seen(path, factor)), shapely.Polygon()
+    with open_mosaic(path) as mosaic:
+        pixels, seen = _by_cells(mosaic, box, (mosaic.width, rows), factor, lost := list[BaseGeometry]())
+    return DecodedImage(path, pixels, seen), shapely.union_all(lost)
+
+
+_recent = lru_cache(4)(decode)  # a thread takes the blocks of one image in a row
+
+
+def read_block(
+    block: Block, least: float, decode: Callable[..., tuple[DecodedImage, BaseGeometry]] = _recent
+) -> Cutout:
+    """The surroundings of `block`, with about `least` pixels to a window or more, less what is blank."""
+    image = block.image
+    factor = max(each for each in (1, 2, 4, 8) if each == 1 or block.tile / each >= 0.9 * least)
     low = (np.subtract(block.box[:2], block.tile / 2).clip(min=0) // factor * factor).astype(int)
     high = np.minimum(np.add(block.box[2:], block.tile / 2).astype(int), (image.width, image.height))
     if image.is_mosaic:
-        with image.open() as mosaic:
-            cell = image.width, math.ceil(block.tile / 2 / factor) * factor
-            pixels, seen = _by_cells(mosaic, [*low.tolist(), *high.tolist()], cell, factor, unreadable)
+        box, rows = (*low.tolist(), *high.tolist()), math.ceil(block.tile / 2 / factor) * factor
+        decoded, unreadable = decode(image.path, image.digest, factor, box, rows)
+        pixels, seen = decoded.pixels, decoded.seen
     else:
-        decoded = _decoded(image.path, image.digest, factor)
+        decoded, unreadable = decode(image.path, image.digest, factor)
         done = round(image.width / decoded.width)  # only JPEG decodes at a smaller size
         pixels, seen = _reduced(*decoded.read(*low // done, *(high - low) // done), factor // done)
     tile = max(1, round(block.tile / factor))
     shown = without_fills(pixels, without_blanks(pixels, seen, tile // 2), tile)
-    return Cutout(pixels, shown, low, factor, shapely.union_all(unreadable))
+    return Cutout(pixels, shown, low, factor, unreadable)

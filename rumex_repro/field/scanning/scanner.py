@@ -18,7 +18,8 @@ from PIL import Image
 
 from ...adaptation.fitting import WINDOW_PATCHES, fit_head, fit_threshold, fit_warnings
 from ...errors import InputError
-from .blocks import Block, Cutout, read_block
+from .blocks import Block, Cutout, decode, read_block
+from .shelf import shelved
 from .sightings import VERSION, Sighting, sighting_arrays
 from ...imagery.flights import Progress, quietly
 from ...imagery.threads import read_ahead
@@ -79,6 +80,7 @@ class Scanner:
         self.doubts = [] if self.fits else list(model.card.caveats)
         self.failed: dict[Path, str] = {}
         self.screen: Screen | None = None
+        self._decode = shelved(decode)
         windows = sum(block.windows for block in site)
         least = max(
             LESSON_WINDOWS, LESSON_SHARE * windows, (LESSON_BLOCKS - 0.5) * windows / max(len(site), 1)
@@ -101,7 +103,7 @@ class Scanner:
         def on_all(some: list[Block]) -> Iterator[Result]:
             for block in some:
                 try:
-                    cutout = read_block(block, self.model.card.input_size)
+                    cutout = read_block(block, self.model.card.input_size, self._decode)
                 except InputError as error:
                     self.failed.setdefault(block.image.path, str(error))
                 else:

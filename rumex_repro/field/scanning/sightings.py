@@ -22,7 +22,7 @@ from .blocks import PATCHES, Block, Cutout, read_block, to_ground
 from ...imagery.windows import DecodedImage, read_padded
 
 # %% ../../../nbs/field/scanning/04_sightings.ipynb #0f5b1d59
-VERSION = 2  # raise it whenever a stored sighting would change
+VERSION = 3  # raise it whenever a stored sighting would change
 PICTURE_PIXELS, THUMBNAIL_MM = 320, 10
 _NUMBERS = ["x", "y", "diameter", "logit"]
 
