@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import shapely
+import torch
 from PIL import Image
 from sahi.models.base import DetectionModel
 from sahi.predict import get_sliced_prediction
@@ -27,9 +28,10 @@ from rumex_repro.field.scanning import scans
 from rumex_repro.field.scanning.blocks import Block, blocks_of
 from rumex_repro.imagery.images import find_images
 from rumex_repro.imagery.windows import ImageFile
-from rumex_repro.models.backbones import Backbone, backbone_spec, inference_batch
+from rumex_repro.models.backbones import Backbone, backbone_spec, inference_batch, tile_batches
 from rumex_repro.models.card import ModelCard
 from rumex_repro.models.detection.detector import Detector
+from rumex_repro.models.device import pick_device
 from rumex_repro.models.network import Network
 from rumex_repro.models.saved import Model
 from rumex_repro.synthetic.painting import Item, paint_meadow
@@ -44,8 +46,11 @@ class TileDetector(DetectionModel):
     def set_model(self, model: Model, **_: Any) -> None:
         self.model = model
 
+    @torch.inference_mode()
     def perform_batch_inference(self, images: list[np.ndarray]) -> None:
-        self._original_predictions = self.model.predict(images).scores, len(images[0])
+        network = self.model.network.eval()
+        scores = torch.cat([network(batch) for batch in tile_batches(images, network.backbone)])
+        self._original_predictions = scores.tolist(), len(images[0])
 
     def _create_object_prediction_list_from_original_predictions(
         self, shift_amount_list: list[list[int]], full_shape_list: list[list[int]]
@@ -65,10 +70,12 @@ def sahi_seconds(setting: Setting, frames: list[Path]) -> float:
     Its imports, its pass over the whole frame and all mapping are left out. Weights change no time.
     """
     spec = backbone_spec(setting.network("dinov2_s")["backbone"], 224)
-    model = Model(ModelCard(backbone=spec, tile=PAPER_TILE), Network(Backbone(spec)))
+    model = Model(ModelCard(backbone=spec, tile=PAPER_TILE), Network(Backbone(spec)).to(pick_device()))
     detector = TileDetector(model=model, confidence_threshold=1)
     options = {"batch_size": inference_batch(model.network.backbone), "perform_standard_pred": False}
-    model.predict([np.zeros((224, 224, 3), np.uint8)] * 8)  # It does not pay for warming up.
+    detector.perform_batch_inference(
+        [np.zeros((224, 224, 3), np.uint8)] * 8
+    )  # It does not pay for warming up.
     with Stopwatch() as watch:
         for frame in frames:
             get_sliced_prediction(str(frame), detector, PAPER_TILE, PAPER_TILE, verbose=0, **options)

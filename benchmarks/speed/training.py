@@ -104,10 +104,11 @@ def _config(setting: Setting, backbone: str, every: int, **values: Any) -> Confi
 
 
 def frozen(setting: Setting) -> Iterator[Row]:
-    """Frozen backbone, 90 epochs, cold cache"""
+    """Frozen backbone, 90 epochs, cold cache, float32"""
     plan = plan_run(_config(setting, "dinov2_s", every=4, epochs=90))
-    log = plain_run(setting, plan, epochs=2)
-    record, seconds = our_run(setting, plan.config)
+    with patch.dict(os.environ, RUMEX_FLOAT32="1"):
+        log = plain_run(setting, plan, epochs=2)
+        record, seconds = our_run(setting, plan.config)
     baseline = log["set_up"] + 90 * np.mean([epoch["seconds"] for epoch in log["epochs"]])
     yield {
         "Tiles": len(plan.data.tiles),

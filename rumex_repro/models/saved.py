@@ -15,7 +15,8 @@ import torch
 from safetensors.torch import load_file
 
 from ..errors import InputError, validated
-from .backbones import Backbone, tile_batches
+from .backbones import Backbone
+from .batches import each_batch
 from .card import MODEL_FORMAT, ModelCard, write_model
 from .detection.detector import Detector
 from .detection.stored import open_detector
@@ -57,7 +58,7 @@ class Model:
     def predict(self, tiles: Iterable[np.ndarray]) -> Prediction:
         """The probability of Rumex in each of `tiles`, uint8 arrays of shape (height, width, 3)."""
         self.network.eval()
-        found = [self.network(self._encoder(batch)) for batch in tile_batches(tiles, self.network.backbone)]
+        found = [self.network(features) for features in each_batch(self._encoder, tiles, self._encoder)]
         return Prediction(
             require_finite(torch.cat(found or [torch.empty(0)]), "A tile's score").cpu().numpy()
         )

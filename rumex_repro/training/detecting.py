@@ -29,9 +29,12 @@ def detect_tiles(
     smallest = 10 * smallest_cm * window / (detector.card.tile * detector.card.mm_per_pixel)
     squares = shapely.box(tiles.x, tiles.y, tiles.x + tiles.width, tiles.y + tiles.height)
     rows_of, scores, plants = tiles.groupby("path", sort=False).indices, np.zeros(len(tiles)), {}
-    images = read_ahead(decode_image, map(str, rows_of))
-    for image in progress_bar("Detecting", images, total=len(rows_of), unit="image"):
-        rows, found = rows_of[str(image.path)], detector.candidates(image, window)
-        plants[tiles.image.iloc[rows[0]]] = found = found[found["diameter"] >= smallest]
-        scores[rows] = strongest(found, np.asarray(squares)[rows])
+    with detector.side_by_side(min(len(rows_of), 4)) as threads:
+        tables = read_ahead(
+            lambda path: detector.candidates(decode_image(str(path)), window), rows_of, threads
+        )
+        bar = progress_bar("Detecting", tables, total=len(rows_of), unit="image")
+        for found, rows in zip(bar, rows_of.values(), strict=True):
+            plants[tiles.image.iloc[rows[0]]] = found = found[found["diameter"] >= smallest]
+            scores[rows] = strongest(found, np.asarray(squares)[rows])
     return scores, plants

@@ -13,7 +13,8 @@ import torch
 from tqdm import tqdm
 
 from ..data.store import WINDOW, stream_tiles
-from ..models.backbones import Backbone, tile_batches
+from ..models.backbones import Backbone
+from ..models.batches import each_batch
 from ..models.network import require_finite
 from ..progress import progress_bar
 from ..storage import atomic, cache_folder, digest, locked, require_free_disk
@@ -34,11 +35,10 @@ def _part_name(part: pd.DataFrame, backbone: Backbone, weights_digest: str) -> s
     return digest(FEATURES_VERSION, how, part.digest.tolist(), part[WINDOW].to_numpy().tolist())
 
 
-@torch.inference_mode()
 def _compute(part: pd.DataFrame, backbone: Backbone, progress: tqdm) -> np.ndarray:
     features = []
-    for batch in tile_batches(stream_tiles(part, backbone.spec.input_size), backbone):
-        features.append(backbone(batch))
+    for batch in each_batch(backbone, stream_tiles(part, backbone.spec.input_size), backbone):
+        features.append(batch)
         progress.update(len(batch))
     return require_finite(torch.cat(features), "A tile's feature").cpu().numpy()
 

@@ -6,7 +6,7 @@ __all__ = ['BLOCK_TILES', 'DetectorCard', 'blocks', 'Detector']
 # %% ../../../nbs/models/detection/06_detector.ipynb #de4e71c2
 import math
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from itertools import pairwise, product
@@ -26,7 +26,8 @@ from ...errors import InputError
 from ...imagery.blank import without_blanks
 from ...imagery.scale import choose_tile
 from ...imagery.windows import DecodedImage, OpenImage, decode_image
-from ..backbones import Backbone, tile_batches
+from ..backbones import Backbone
+from ..batches import each_batch, side_by_side
 from ..card import ModelCard, write_model
 from .duplicates import distinct_plants
 from .feature_map import FeatureMap, feature_map
@@ -112,22 +113,15 @@ class Detector:
         """Whether the backbone is a plain vision transformer, which can go on with some of its patches."""
         return isinstance(self.backbone.net, VisionTransformer) and len(self.backbone.net.blocks) >= 12
 
-    @contextmanager
-    def side_by_side(self, most: int) -> Iterator[int]:
-        """Share torch's threads among at `most` so many callers, and say how many may call at once."""
-        threads = torch.get_num_threads()
-        callers = max(1, min(most, threads))
-        torch.set_num_threads(threads // callers)
-        try:
-            yield callers
-        finally:
-            torch.set_num_threads(threads)
+    def side_by_side(self, most: int) -> AbstractContextManager[int]:
+        """Get ready for at `most` so many callers, and say how many may call at once."""
+        _ = self._encoder, self.backbone.grid  # or each would compute them
+        return side_by_side(most)
 
-    @torch.inference_mode()
     def encode(self, tiles: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The patch features (grid, grid, width) of each of `tiles`, resized to one window."""
-        for batch in tile_batches(tiles, self.backbone):
-            yield from require_finite(self._encoder.patches(batch), "A patch's feature").cpu().numpy()
+        for features in each_batch(self._encoder.patches, tiles, self.backbone):
+            yield from require_finite(features, "A patch's feature").cpu().numpy()
 
     def _mapped(
         self,
