@@ -57,5 +57,5 @@ book: install
 	jupyter-book build .
 
 pretrained: install  ## Rebuild the detector that ships, from the labelled images in DATA
-	python scripts/build_pretrained.py $(or $(DATA),../shared/data)
+	RUMEX_FLOAT32=1 python scripts/build_pretrained.py $(or $(DATA),../shared/data)
 	$(MAKE) export

@@ -91,7 +91,7 @@ class Robust(Method):
         self.vectors, width = list(network.heads.parameters()), network.backbone.net.num_features
         self.moments: dict[int, list[RunningMoments]]
         self.moments = defaultdict(lambda: [RunningMoments(width), RunningMoments(width)])
-        self.encoder = network.backbone.for_prediction()
+        self.encoder = network.backbone.for_patches()
 
     def _patches(self, views: Tensor) -> tuple[Tensor, Tensor]:
         """The features of each patch of `views`, and the share of it that lies inside a plant's shape."""

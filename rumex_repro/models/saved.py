@@ -6,7 +6,6 @@ __all__ = ['DETECTOR_HEADS', 'Model', 'load_model']
 # %% ../../nbs/models/09_saved.ipynb #b2f16cc6
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
@@ -50,15 +49,10 @@ class Model:
         """The type that the backbone computes in on this machine."""
         return self.network.backbone.precision
 
-    @cached_property
-    def _encoder(self) -> Backbone:
-        return self.network.backbone.quantised()
-
-    @torch.inference_mode()
     def predict(self, tiles: Iterable[np.ndarray]) -> Prediction:
         """The probability of Rumex in each of `tiles`, uint8 arrays of shape (height, width, 3)."""
         self.network.eval()
-        found = [self.network(features) for features in each_batch(self._encoder, tiles, self._encoder)]
+        found = list(each_batch(self.network, tiles, self.network.backbone))
         return Prediction(
             require_finite(torch.cat(found or [torch.empty(0)]), "A tile's score").cpu().numpy()
         )

@@ -53,7 +53,6 @@ def cached_features(tiles: pd.DataFrame, backbone: Backbone, weights_digest: str
     count = sum(len(part) for _, part in missing)
     size = 4 * backbone.width * (count + len(tiles))
     require_free_disk(folder, size, "The feature cache (set RUMEX_CACHE to move it)")
-    encoder = backbone.quantised() if missing else backbone
 
     with progress_bar("Features", total=count, unit="tile") as progress:
         for path, part in missing:
@@ -62,7 +61,7 @@ def cached_features(tiles: pd.DataFrame, backbone: Backbone, weights_digest: str
                     progress.update(len(part))
                     continue
                 with atomic(path) as partial:
-                    np.save(partial, _compute(part, encoder, progress))
+                    np.save(partial, _compute(part, backbone, progress))
 
     with TemporaryFile(dir=folder) as joined:
         for path, _ in parts:

@@ -92,7 +92,7 @@ def _execute(plan: RunPlan) -> None:
         "evidence": plan.data.evidence_kind(config.evidence),
         **plan.data.description,
         **provenance(backbone.mean.device),
-        "precision": backbone.precision,
+        "precision": backbone.patch_precision if method.needs.views else backbone.precision,
     }
     loader = open_loader(plan.data, method.needs, backbone, plan.weights_digest, config)
     shared = (

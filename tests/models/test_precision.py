@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rumex_repro import evaluate, load_model, map_flight
+from rumex_repro import load_model, map_flight
 from rumex_repro.field.mapping import plan_map
 from rumex_repro.models.backbones import Backbone, backbone_spec, precision
 from rumex_repro.models.int8 import has_vnni
@@ -66,22 +66,21 @@ def allow_int8(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "capabilities", "learns", "expected"),
+    ("name", "capabilities", "expected"),
     [
-        ("dinov2_s", ["avx512_vnni", "avx512_bf16"], False, "int8"),
-        ("dinov2_s", ["avx_vnni"], False, "int8"),
-        ("dinov2_s", ["avx_vnni"], True, "float32"),
-        ("dinov2_s", ["avx512_vnni", "amx_bf16"], False, "bfloat16"),
-        ("dinov2_s", ["avx2"], False, "float32"),
-        ("test_vit", ["avx_vnni"], False, "float32"),
+        ("dinov2_s", ["avx512_vnni", "avx512_bf16"], "int8"),
+        ("dinov2_s", ["avx_vnni"], "int8"),
+        ("dinov2_s", ["avx512_vnni", "amx_bf16"], "bfloat16"),
+        ("dinov2_s", ["avx2"], "float32"),
+        ("test_vit", ["avx_vnni"], "float32"),
     ],
 )
-def test_int8_is_for_a_frozen_dinov2_on_a_cpu_with_vnni(monkeypatch, name, capabilities, learns, expected):
-    backbone = Backbone(backbone_spec(name, 28)).requires_grad_(learns)
+def test_int8_is_for_the_patches_of_dinov2_s_on_a_cpu_with_vnni(monkeypatch, name, capabilities, expected):
+    backbone = Backbone(backbone_spec(name, 28))
     allow(monkeypatch, capabilities)
-    assert backbone.precision == expected
+    assert backbone.patch_precision == expected
     monkeypatch.setenv("RUMEX_FLOAT32", "1")
-    assert backbone.precision == "float32"
+    assert backbone.patch_precision == "float32"
 
 
 @needs_vnni
@@ -99,12 +98,12 @@ def test_the_detector_finds_the_same_plants_in_int8_and_keeps_its_weights(monkey
 
 
 @needs_vnni
-def test_a_run_in_int8_says_so_and_its_model_gives_its_scores(tiny_run, tmp_path, monkeypatch):
-    values = tiny_run | {"backbone": "dinov2_s", "weights": None, "input_size": 56, "device": "cpu"}
+def test_only_a_detector_is_trained_in_int8_and_its_run_says_so(tiny_run, tmp_path, monkeypatch):
+    values = tiny_run | {"backbone": "dinov2_s", "input_size": 56, "device": "cpu"}
     exact = train(Config(**values))
     allow_int8(monkeypatch)
-    reduced = train(Config(**values | {"out": tmp_path / "reduced"}))
-    assert reduced.summary["precision"] == "int8"
-    assert 0 < np.nanmean(np.abs(exact.scores(2) - reduced.scores(2))) < 0.03
-    again = evaluate(reduced.folder, tiny_run["target"], device="cpu")["pooled"]
-    assert again == pytest.approx(reduced.summary["pooled"], abs=1e-3)
+    classifier = train(Config(**values | {"out": tmp_path / "classifier"}))
+    assert classifier.summary["precision"] == load_model(classifier.folder, "cpu").precision == "float32"
+    np.testing.assert_array_equal(classifier.scores(2), exact.scores(2))
+    values |= {"method": "robust", "epoch_tiles": 8, "input_size": 224, "target": None}
+    assert train(Config(**values | {"out": tmp_path / "detector"})).summary["precision"] == "int8"

@@ -96,7 +96,7 @@ class Detector:
     @property
     def precision(self) -> str:
         """The type that the backbone computes in on this machine."""
-        return self.backbone.precision
+        return self.backbone.patch_precision
 
     @cached_property
     def digest(self) -> str:
@@ -106,7 +106,7 @@ class Detector:
 
     @cached_property
     def _encoder(self) -> Backbone:
-        return self.backbone.for_prediction()
+        return self.backbone.for_patches()
 
     @property
     def can_screen(self) -> bool:
