@@ -120,7 +120,15 @@ def wrong_yaws(cameras: Sequence[Camera], ties: Ties, deviations: np.ndarray) ->
     count = len(cameras)
     parallel = {(i, j): _parallel(cameras[i], cameras[j], points) for (i, j), points in ties.items()}
     ends = np.reshape(list(ties), (-1, 2)).astype(int).T
-    tree = minimum_spanning_tree(sparse.coo_array((-np.abs(list(parallel.values())), ends), (count, count)))
+    strengths = []
+    for (i, j), points in ties.items():
+        second = _turned(cameras[j]) if parallel[i, j] < 0 else cameras[j]
+        gap = min(
+            disagreement(cameras[i], second, points),
+            disagreement(_turned(cameras[i]), _turned(second), points),
+        )
+        strengths.append(abs(parallel[i, j]) / (1 + min(gap / np.hypot(*deviations[[i, j]]), 1e3) ** 2))
+    tree = minimum_spanning_tree(sparse.coo_array((-np.array(strengths), ends), (count, count)))
     # Node 2i is camera i as tagged, and node 2i + 1 the same camera turned.
     links = [
         (2 * i + turn, 2 * j + (turn ^ (parallel[i, j] < 0)))
