@@ -174,7 +174,7 @@ def test_a_false_match_that_is_upside_down_turns_no_frame():
     truth, ties, _ = three_strips()
     ties = {(i, j): points[:14] if j - i > 1 else points for (i, j), points in ties.items()}
     ties[7, 12] = np.concatenate([ties[7, 12]] * 2)
-    ties[7, 12][:, 1] = (600, 400) - ties[7, 12][:, 1]
+    ties[7, 12][:, 1] = 2 * ties[7, 12][:, 1].mean(axis=0) - ties[7, 12][:, 1]
     result = align(truth, ties, np.full(len(truth), 0.1))
     assert not result.turned.any()
     assert np.allclose([camera.height for camera in result.cameras], 10, atol=0.1)
