@@ -42,7 +42,8 @@ class Int8Linear(nn.Module):
         reach = torch.maximum(tokens.amax(-1, keepdim=True), -tokens.amin(-1, keepdim=True))
         step = reach.clamp(min=1e-12) / 127
         levels = tokens.mul_(1 / step).add_(128.5).to(torch.uint8)
-        plain = None, 1.0, 0, torch.float32, "none", [], ""  # no bias, output scale or fused activation
+        # No bias, output scale or fused activation.
+        plain: tuple[Any, ...] = None, 1.0, 0, torch.float32, "none", [], ""
         product = torch.ops.onednn.qlinear_pointwise(levels, 1.0, 128, *self._packed, *plain)
         return product.mul_(step).add_(self.bias)
 
