@@ -209,7 +209,7 @@ class PlantScan(Scan):
 
     def run(self, progress: Progress) -> None:
         self.scanner.progress = progress
-        found = search(self.scanner, self.survey.images, self.footprints, self.options.fast)
+        found = search(self.scanner, self.survey.images, self.footprints)
         for path, reason in self.scanner.failed.items():
             self.survey.skip(path, reason)
         self.survey.require(found.sightings)
