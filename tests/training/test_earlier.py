@@ -51,6 +51,14 @@ def test_a_sweep_continues_each_run_from_its_own_and_finds_them_again(tiny_run, 
     assert sweep(epochs=2, continue_from=runs)[0] == ["finished", "finished"]
 
 
+def test_a_sweep_that_adds_epochs_keeps_the_run_of_a_method_that_has_just_one(tiny_run, tmp_path):
+    values = tiny_run | {"out": None, "method": "robust", "input_size": 128, "epoch_tiles": 32}
+    (first,) = plan_sweep([Config(**values)], runs := tmp_path / "runs")
+    train(**first.parameters)
+    (later,) = plan_sweep([Config(**values | {"epochs": 8, "continue_from": runs})], runs)
+    assert (later.state, later.folder) == ("finished", first.folder)
+
+
 def test_what_cannot_be_continued_is_refused_and_left_whole(tiny_run, tmp_path):
     folder = run(tiny_run).folder
     stored, more = content(folder), {"continue_from": folder, "epochs": 3, "out": tmp_path / "more"}
