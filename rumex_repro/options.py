@@ -65,9 +65,7 @@ class MapOptions(FlightOptions):
     smallest: float | None = Field(
         default=None, ge=1, le=300, description="Centimetres across the smallest plant worth treating."
     )
-    fast: bool = Field(
-        default=False, description="Screen harder, and look again less. It misses some faint plants."
-    )
+    fast: bool = Field(default=False, description="Screen harder. It misses some faint plants.")
 
 
 class AdaptOptions(FlightOptions):
