@@ -65,7 +65,7 @@ class Robust(Method):
 
     needs = Needs(views=True, backbone="frozen")
     defaults: ClassVar[Mapping[str, Any]] = {"epoch_tiles": 768, "input_size": 224}
-    fixed: ClassVar[Mapping[str, Any]] = {"epochs": 1}
+    fixed: ClassVar[Mapping[str, Any]] = {"epochs": 1, "continue_from": None}
 
     @classmethod
     def check(cls, parameters: Mapping[str, Any]) -> list[str]:

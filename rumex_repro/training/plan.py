@@ -31,8 +31,6 @@ def with_defaults(config: Config) -> Config:
     given = config.model_dump(exclude_unset=True, exclude_none=True)
     unset = {name: value for name, value in method.defaults.items() if name not in given}
     config = config.model_copy(update={**unset, **method.fixed})
-    if "epochs" in method.fixed:  # It has no more epochs to go on to.
-        config = config.model_copy(update={"continue_from": None})
     whole = method.needs.backbone == "trainable" and not config.lora_rank
     defaults: dict[str, Any] = {"unfreeze": len(blocks(net)) if whole else 0}
     unfreeze = defaults["unfreeze"] if config.unfreeze is None else config.unfreeze
